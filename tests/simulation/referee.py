@@ -56,6 +56,7 @@ class Referee:
         """By record, those that have ended."""
         self.handled, self.acknowledged_at, self.delivered = {}, {}, {}
         """By record, when that first happened. For `handled`, it is when the latest such call began."""
+        self._arrived = {}  # In the order in which the pipeline got them, from the host or from a saved copy.
         self.owner_changes = defaultdict(float)
         self.circuit, self.stopped_at = Circuit(), None
         self.interruptions = [-math.inf]
@@ -128,7 +129,7 @@ class Referee:
     def most_groups_wait(self, waiting):
         """Whether more than five groups wait, and most of the latest do or most customers' destination is down."""
         group = self.world.release.group
-        latest = list(dict.fromkeys(group(record) or record for record in reversed(self.delivered)))[:_LATEST_GROUPS]
+        latest = list(dict.fromkeys(group(record) or record for record in reversed(self._arrived)))[:_LATEST_GROUPS]
         being_skipped = {group(record) for record in self.skipped if not self.settled(record)}
         still_parked = being_skipped.intersection(map(group, self._met_outage))  # Until their last event is a letter.
         down = ({group(record) or record for record in waiting} | still_parked).intersection(latest)
@@ -190,6 +191,7 @@ class Referee:
         delivery = Delivery(self, process, events)
         for record in self.stream.of(events):
             self.delivered.setdefault(record, self.now())
+            self._arrived.setdefault(record)
         for other in self.in_flight:
             if other.partition == delivery.partition and not other.process.dead:
                 other.overlapped = delivery.overlapped = True
@@ -253,6 +255,7 @@ class Referee:
             self.require(4, late <= 1.05, f"{call.records[0]} started {late:.1f} s after the circuit stopped")
         self.outliving.starting(call)
         for record in call.records:
+            self._arrived.setdefault(record)
             self._check_order(call, record)
             self._check_repeat(call, record)
 
