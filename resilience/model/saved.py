@@ -105,6 +105,12 @@ class Saved(Record, Frozen):
     def waits(self) -> bool:
         return self.start < self.end
 
+    def has_held_batch(self, row: Progress | None) -> bool:
+        """Whether the trigger has held a batch that is still not settled."""
+        if row is None:
+            return self.held is not None
+        return bool(row.waiting_since or (self.held and self.held.sequence_number not in row.settled))
+
     def ends_before(self, event: Mark) -> bool:
         newest = self.newest
         return newest is None or newest.sequence_number < event.sequence_number or newest.is_of_earlier_hub(event)

@@ -91,7 +91,7 @@ class Saver:
         # 2. Copy, and leave word of any failure for the supervisor.
         due = []
         for each in unsaved:
-            has_held = bool(each.saved.held or (each.key in rows and rows[each.key].waiting_since))
+            has_held = each.saved.has_held_batch(rows.get(each.key))
             if each.since <= self.clock() - saving.due_age(retention, has_held=has_held):
                 due.append(each)
         errors = await self._copy_all(due, retention, end)

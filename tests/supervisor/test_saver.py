@@ -28,6 +28,20 @@ async def test_only_unsettled_events_are_copied_and_not_before_they_are_halfway_
 
 
 @virtual
+async def test_a_batch_that_was_held_and_has_been_handled_delays_no_later_copy():
+    rig = Expiring(Sink().handle)
+    await rig.pause()
+    rig.publish(1)
+    assert not await rig.consume()
+    await rig.restart()
+    assert await rig.consume()
+    rig.publish(20)
+    await asyncio.sleep(RETENTION / 2 + 10)
+    await rig.outside.saver.tick()
+    assert await saved(rig) == 20
+
+
+@virtual
 async def test_a_trickle_makes_one_copy_in_half_the_retention():
     rig = Expiring(Sink().handle)
     await rig.pause()
