@@ -39,6 +39,9 @@ class PageOutcomes:
     def evidence(self, item: Item) -> Evidence:
         return Evidence(self._clock())
 
+    def note_failed_first_call(self) -> None:
+        """A dead letter's call is no event's first."""
+
     def note_wait(self, item: Item, wait: Wait) -> None:
         item.wait = wait
         self._failed_calls[item] += wait.reason != "throttled"

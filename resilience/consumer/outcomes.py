@@ -148,6 +148,9 @@ class PartitionOutcomes:
             )
         return Evidence(self._clock(), self._gate.epoch, self.recorder.last_success, succeeded_at, worked_at, waited)
 
+    def note_failed_first_call(self) -> None:
+        self.recorder.end_successes_in_a_row()
+
     def note_wait(self, item: Item, wait: Wait) -> None:
         def keeping_skip(stored: Wait) -> Wait:
             """A skipped event waits only for storage, whatever the call that was under way has met."""

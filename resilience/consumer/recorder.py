@@ -87,7 +87,8 @@ class Recorder:
             first, (newest, its_event) = done[0][0], done[_place_of_newest(done)]
             another = next((item for item, _ in done if (item.group or item.key) != (first.group or first.key)), first)
             self._furthest_handled = max(self._furthest_handled, newest.position)
-            self._count((first, another), its_event, handled=len(done))
+            retried = sum(item.has_failed for item, _ in done if item.wait)
+            self._count((first, another), its_event, handled=len(done), retried=retried)
             self.slowdown.succeeded(len(done))
             if self.streaks:
                 self.streaks.succeeded((item for item, _ in done), self.clock())
@@ -154,9 +155,12 @@ class Recorder:
         return None
 
     async def count_outage(self, failed: Failed, *, alone: bool) -> None:
-        await self._count_failure(
-            failed, outage=True, first_call=failed.first_call, new_group=failed.new_group, alone=alone
-        )
+        await self._count_failure(failed, outage=True, new_group=failed.new_group, alone=alone)
+
+    def end_successes_in_a_row(self) -> None:
+        self.collect()
+        if self.row.progress.counts.in_a_row:
+            self.row.note(facts.FirstCallFailed())
 
     async def _count_letter(self, failed: Failed) -> None:
         circuit, rejected = self.gate.circuit, failed.decision.failure.reason == "rejected"

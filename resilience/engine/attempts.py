@@ -34,8 +34,6 @@ class Failed(NamedTuple):
     item: Item
     event: Event
     decision: Decision
-    first_call: bool = False
-    """Whether it had not failed before these calls."""
     new_group: bool = False
     """Whether its group has begun to wait with them."""
     stays: bool = False
@@ -70,6 +68,9 @@ class Outcomes(Protocol):
         """Why it is to be a dead letter without a call, if it is."""
 
     def evidence(self, item: Item) -> Evidence: ...
+
+    def note_failed_first_call(self) -> None:
+        """Some event's first call has met an outage."""
 
     def note_wait(self, item: Item, wait: Wait) -> None: ...
 
@@ -148,13 +149,13 @@ class Attempts:
 
     async def settle(self, item: Item, event: Event, first: Call | None, pause: Pause) -> None:
         """Make the event's attempts. The `first` may have been made."""
-        first_call, group_had_outage = not item.has_failed, self.lanes.health_of(item).has_outage
+        new_group = not (item.has_failed or self.lanes.health_of(item).has_outage)
         try:
             call = first or await self._call_one(item, event, pause)
             if call and call.error is None:
                 self.succeeded(item, event)
             elif call and (decision := await self._try_again(item, event, call, pause)):
-                await self.end(item, event, decision, first_call=first_call, new_group=not group_had_outage)
+                await self.end(item, event, decision, new_group=new_group)
         finally:
             if self.duplicates:
                 self.duplicates.let_go(item)
@@ -185,7 +186,7 @@ class Attempts:
         decision: Decision | None = await attempts(attempt)
         return decision
 
-    async def end(self, item: Item, event: Event, decision: Decision, *, first_call: bool, new_group: bool) -> None:
+    async def end(self, item: Item, event: Event, decision: Decision, *, new_group: bool) -> None:
         """Say how its calls have ended, and keep the run going if it is worth waiting for the next."""
         health, failure, stays = self.lanes.health_of(item), decision.failure, False
         if decision.action == "dead letter":
@@ -199,7 +200,7 @@ class Attempts:
             item, self._due(item) - self.clock(), is_attempt=True
         ):
             self.lasts_until = max(self.lasts_until, self._due(item))
-        failed = Failed(item, event, decision, first_call, first_call and new_group, stays, not self.handler.batch)
+        failed = Failed(item, event, decision, new_group, stays, not self.handler.batch)
         if await self.outcomes.failed(failed):
             item.done = True
 
@@ -268,7 +269,9 @@ class Attempts:
         return failure
 
     def note_outage(self, item: Item, failure: Failure, *, lanes: int) -> None:
-        """Tell the event's group. `lanes` is how many had their first call in this one."""
+        """Tell the event's neighbours. `lanes` is how many had their first call in this one."""
+        if not item.has_failed:
+            self.outcomes.note_failed_first_call()
         if self.outcomes.groups_wait and (name := self.lanes.group_name(item)) is not None:
             health, now = self.lanes.health_of(item), self.clock()
             if lanes:

@@ -151,10 +151,10 @@ async def _call(attempts: Attempts, turn: Turn, items: list[Item], events: list[
 async def _wait_together(attempts: Attempts, items: list[Item], first: Event, failure: Failure) -> None:
     """The outage is the group's. It is not known which event, if any, is at fault."""
     item, failure.guess = items[0], False
-    first_call, new_group = not item.has_failed, not attempts.lanes.health_of(item).has_outage
+    new_group = not (item.has_failed or attempts.lanes.health_of(item).has_outage)
     attempts.note_outage(item, failure, lanes=len(items))
     attempts.outcomes.note_wait(item, wait := of_list(failure, item.wait or UNTRIED, attempts.outcomes.evidence(item)))
-    await attempts.end(item, first, Decision("wait", failure, wait), first_call=first_call, new_group=new_group)
+    await attempts.end(item, first, Decision("wait", failure, wait), new_group=new_group)
 
 
 async def _take_answer(

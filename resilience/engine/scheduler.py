@@ -204,7 +204,7 @@ class _Worker:
             attempts.pass_over(item, event)
         elif failure := attempts.outcomes.verdict(item, event):
             decision = Decision("dead letter", failure, item.wait or UNTRIED)
-            await attempts.end(item, event, decision, first_call=False, new_group=False)
+            await attempts.end(item, event, decision, new_group=False)
         else:
             return event
         return None

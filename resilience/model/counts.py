@@ -28,6 +28,8 @@ class Count(NamedTuple):
     keys: tuple[str, ...] = ()
     """The id of the group (or key) that failed, or those of up to two that succeeded. Empty text stands for none."""
     handled: int = 0
+    retried: int = 0
+    """How many of those had failed before. Their success does not show that a first call would succeed."""
     error: str | None = None
     amid_successes: bool = False
     """Whether a later event was handled first, so that this failure is no part of a run."""
@@ -35,8 +37,6 @@ class Count(NamedTuple):
     """Whether this failure is a rejection that is shown, but does not count towards the threshold."""
     outage: bool = False
     """Whether it is an outage, which is shown too, but has a rule of its own."""
-    first_call: bool = False
-    """Whether that outage was met by an event's first call."""
     alone: bool = False
     """Whether it was met by the probe of an event that has waited while others succeeded, which proves nothing."""
     new_group: bool = False
@@ -78,7 +78,7 @@ class FailureCounts(Frozen):
     outage_spread_at: float = 0
     """When it last made a group begin to wait. If it spreads after a lull, it counts as a new outage."""
     in_a_row: int = 0
-    """Successes since a first call last met an outage."""
+    """First calls that have succeeded since one last met an outage."""
     worked_at: float = 0
     """When one of those was last the twentieth, or a later one."""
     recent_failures: float = 0
@@ -142,11 +142,10 @@ class FailureCounts(Frozen):
         return counts.replace(run=_shortened([*self.run, (count.at, 1)]), run_keys=_one_more(self.run_keys, count.keys))
 
     def _plus_outage(self, count: Count) -> Self:
-        counts = self.replace(in_a_row=0) if count.first_call else self
         if count.alone:
-            return counts
+            return self
         is_new = self.outage is None or (count.new_group and count.at - self.outage_spread_at > count.grace > 0)
-        return counts.replace(
+        return self.replace(
             outage=(count.at if is_new or self.outage is None else self.outage[0], count.at),
             outage_calls=self.outage_calls + 1,
             outage_spread_at=count.at if count.new_group or is_new else self.outage_spread_at,
@@ -154,6 +153,8 @@ class FailureCounts(Frozen):
 
     def _plus_successes(self, count: Count) -> Self:
         weight = count.memory / self.recent_events if self.recent_events > count.memory else 1
+        first_calls = count.handled - count.retried
+        in_a_row = self.in_a_row + first_calls
         return self.replace(
             window=_stepped(self.window, count),
             run=(),
@@ -161,8 +162,8 @@ class FailureCounts(Frozen):
             excused_run=0,
             outage=None,
             outage_calls=0,
-            in_a_row=self.in_a_row + count.handled,
-            worked_at=count.at if self.in_a_row + count.handled >= PROOF else self.worked_at,
+            in_a_row=in_a_row,
+            worked_at=count.at if first_calls and in_a_row >= PROOF else self.worked_at,
             last_success=count.at,
             successes=self.successes + count.handled,
             recovering=False,

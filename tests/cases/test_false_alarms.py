@@ -96,6 +96,44 @@ async def test_calls_that_get_503_at_random_make_no_letter(batch, share):
     await app.assert_whole()
 
 
+@pytest.mark.parametrize("park_by", [None, tenant], ids=["no group", "one tenant"])
+@virtual
+async def test_first_calls_that_fail_show_that_the_sink_is_unwell_though_the_next_attempts_succeed(park_by):
+    """Every fourth event succeeds only at its second attempt, and one is unlucky for two minutes and a half."""
+    called = set()
+
+    def answer(body):
+        is_first_call = body["n"] not in called
+        called.add(body["n"])
+        is_unlucky = body["n"] == 100 and app.now() < 150
+        return 503 if is_unlucky or (is_first_call and body["n"] % 4 == 0) else 200
+
+    app = App(answer, order="none", park_by=park_by, partitions=1)
+    async with app.running():
+        for _ in range(60):
+            for _ in range(20):
+                app.send(None, tenant="only")
+            await asyncio.sleep(4)
+        await app.until_all_handled(within=HOUR)
+    await app.assert_whole()
+
+
+@pytest.mark.parametrize("park_by", [None, tenant], ids=["no group", "one tenant"])
+@virtual
+async def test_events_that_succeed_only_when_tried_again_do_not_show_that_the_sink_works(park_by):
+    """No first call succeeds. The other events get through one by one, while the first fails again and again."""
+
+    def answer(body):
+        return 503 if app.now() < (400 if body["n"] == 0 else body["n"] * 3) else 200
+
+    app = App(answer, order="none", park_by=park_by, partitions=1)
+    async with app.running():
+        for _ in range(100):
+            app.send(None, tenant="only")
+        await app.until_all_handled(within=HOUR)
+    await app.assert_whole()
+
+
 @pytest.mark.parametrize("batch", [False, True], ids=["one", "batch"])
 @virtual
 async def test_an_event_that_always_gets_504_among_healthy_ones_is_a_letter_within_two_minutes(batch):
