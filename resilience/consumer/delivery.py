@@ -175,7 +175,7 @@ class Delivery:
         lanes.add(
             items,
             longest_first=not (work.attempts.handler.batch or work.attempts.duplicates or work.outcomes.is_careful()),
-            unsaved_cuts=self._unsaved_cuts if work.has_lease else None,
+            unsaved_cuts=self._unsaved_cuts if work.lease.is_claimed else None,
         )
         memory.latest_groups.note(items, self._recorder.clock())
         memory.next_batch.note_events(items)
@@ -201,7 +201,7 @@ class Delivery:
             is_due = has_parked or slow_since < math.inf
         else:  # From the timer's run on, the lease is left to it until it has made the slow calls that were due.
             is_due = has_parked and slow_since > start_of_minute(self._recorder.clock())
-        if work.is_sure_of_lease or (is_due and await work.take_lease() and not self._may_meet_a_killer()):
+        if work.lease.is_sure or (is_due and await work.take_lease() and not self._may_meet_a_killer()):
             self._patience.plan()  # Taking the lease may have shown a death.
             seconds = _PARKED_SECONDS_WHEN_BEHIND if self._patience.is_behind else _PARKED_SECONDS
             work.call_parked_events(until=self._gate.now() + seconds)

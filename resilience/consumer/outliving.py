@@ -45,7 +45,7 @@ class Outliving:
             return
         with suppress(Stopped):
             await work.gate.raise_if_stopped()
-        is_fresh = work.has_lease and work.gate.now() - work.saved_at < TRUST_SECONDS
+        is_fresh = work.lease.is_claimed and work.gate.now() - work.saved_at < TRUST_SECONDS
         if work.gate.stop_reason or not (batch_follows_on and is_fresh):
             work.gate.stop(Cause.OTHER_BATCH)
             await self._end(work)

@@ -60,9 +60,9 @@ class Patience:
     async def has_lease(self) -> bool:
         """Only its holder lets calls outlive their invocation. Another is asked to yield, and is not waited for."""
         work, now = self._work, self._work.recorder.clock()
-        if not work.has_lease:
+        if not work.lease.is_claimed:
             await work.take_lease()
-        if work.is_sure_of_lease:
+        if work.lease.is_sure:
             return self.plan()  # Taking it may have shown a death.
         if work.row.progress.backlog.next_holder_at(now) is None:
             work.row.note(LeaseWanted(work.process, now))
@@ -79,12 +79,12 @@ class Patience:
         work, gate, crashes = self._work, self._work.gate, self._work.row.progress.crashes
         if gate.stop_reason or gate.circuit.state != "closed" or crashes.searches or crashes.hung:
             return False
-        return not (work.recorder.held or work.must_yield or work.calling.has_overdue_call)
+        return not (work.recorder.held or work.lease.is_wanted_by_another or work.calling.has_overdue_call)
 
     def _worth_waiting_until(self) -> float:
         """As things stand now."""
         work, unsettled, is_moving = self._work, self._unsettled, self._find_one_that_moves()
-        if is_moving or not (unsettled or work.has_lease):  # Without the lease, the last call has just ended.
+        if is_moving or not (unsettled or work.lease.is_claimed):  # Without the lease, the last call has just ended.
             until = math.inf
         else:
             until = work.outcomes.patience_ends if unsettled else 0

@@ -1,4 +1,4 @@
-"""One run in a partition: the scheduler, the lease, and saving each second.
+"""One run in a partition: it starts the scheduler's calls, and writes what comes of them each second.
 
 The timer's run lasts for one invocation. The trigger's may go on between invocations, and take on batch after batch.
 """
@@ -11,14 +11,15 @@ from dataclasses import dataclass
 
 from resilience.consumer.calling import Calling
 from resilience.consumer.gate import PartitionGate
+from resilience.consumer.lease import BacklogLease
 from resilience.consumer.live_batch import LiveBatch
 from resilience.consumer.outcomes import PartitionOutcomes
 from resilience.consumer.read_ahead import ReadAhead
 from resilience.engine.attempts import Attempts, Failed
 from resilience.engine.gate import Cause, Gate, Stopped
 from resilience.event import Event
-from resilience.model.backlog import LEASE_SECONDS, NEVER, Lease
-from resilience.model.backlog_facts import BacklogDue, HealthSeen, LeaseReleased, LeaseRenewed, LeaseTaken, SuccessSeen
+from resilience.model.backlog import NEVER
+from resilience.model.backlog_facts import BacklogDue, HealthSeen, SuccessSeen
 from resilience.model.crashes import DEATHS_TO_CONVICT, FEW_HANGING, Calls
 from resilience.model.decide import Decision, decide
 from resilience.model.facts import CallsNoted, Fact, GroupsMended, SuspectCleared
@@ -32,7 +33,6 @@ from resilience.store.progress_row import Parking
 
 TIMER = "timer-"  # Begins the name of the process under which the timer works.
 _SAVE_SECONDS = 1.0
-_LEASE_TRUSTED = 10.0  # The rest of its time is for a call under way, and for clocks that differ.
 
 RunLetters = Callable[[Sequence[str], Gate], AsyncIterator[TripLettersRun]]
 """Redrives these letters while the gate is open, and yields what each page came to. May raise Stopped."""
@@ -52,7 +52,8 @@ class Work:
         self.recorder, self.lanes = self.outcomes.recorder, self.outcomes.lanes
         self.gate, self.row, self._clock = self.recorder.gate, self.recorder.row, self.recorder.clock
         self.gate.save = self.save
-        self.has_lease = self.has_run_letters = False
+        self.lease = BacklogLease(self.process, self.row, self.gate, self._clock)
+        self.has_run_letters = False
         self._call_no_parked_events()  # Whatever became of the run before.
         self.has_outlived = False
         """Whether it has gone on after an invocation."""
@@ -88,7 +89,7 @@ class Work:
         `once_parked` is written with the last of them, or not at all.
         """
         row, recorder, asked = self.row, self.recorder, self.gate.now()
-        renews_lease = self.has_lease  # One that is claimed during this write is not in it.
+        renews_lease = self.lease.is_claimed  # One that is claimed during this write is not in it.
         markers = self.outcomes.take_markers()
         to_park = to_park or markers
         waits_before, behind_cuts = [item.wait for item in to_park], self.lanes.lanes_behind_cuts()
@@ -99,9 +100,9 @@ class Work:
                 self.outcomes.note_wait(item, item.wait)
         if to_park and not saved:  # Whether they are parked shows only when the row is next loaded.
             self.gate.stop(Cause.OTHER_OWNER if row.overtaken else Cause.STORAGE, "events cannot be parked")
-        if renews_lease and self.has_lease and (saved or not self._holds_lease()):
-            self.gate.lease_trusted_until = asked + _LEASE_TRUSTED if self._holds_lease() else -math.inf
-        if self.must_yield:
+        if renews_lease and self.lease.is_claimed:
+            self.lease.check_renewal(asked, saved=saved)
+        if self.lease.is_wanted_by_another:
             self._call_no_parked_events()
         if saved:
             self.saved_at = max(self.saved_at, asked)
@@ -111,8 +112,8 @@ class Work:
         return saved
 
     async def _try_to_write(self, to_park: Sequence[Item], once_parked: Sequence[Fact]) -> bool:
-        if self.has_lease:
-            self.row.note(LeaseRenewed(self._lease()))
+        if self.lease.is_claimed:
+            self.lease.renew(ahead=self._events_read_ahead())
         self.recorder.collect()
         if self.before_saving:
             self.before_saving()
@@ -144,7 +145,7 @@ class Work:
     async def end_without_batch(self) -> bool:
         """The last write of a run that no delivery waits for. Returns whether it had the lease, and all is saved."""
         await self.stop_saving()
-        had_lease = self.has_lease
+        had_lease = self.lease.is_claimed
         await self.release_lease()
         self._forget_mended_groups()
         saved = had_lease and await self.save()
@@ -212,29 +213,20 @@ class Work:
         is_ready = self.lanes.has_ready or self.lanes.lanes_behind_cuts()
         return self._clock() if is_ready else min(self.lanes.next_due(), *waits, NEVER)
 
-    # The lease.
+    # Parked events, which are called under the lease.
 
     async def take_lease(self) -> bool:
         """Returns whether this process has it."""
-        row = self.row
-        if not row.progress.backlog.is_free_for(self.process, self._clock()):
+        if not self.lease.is_free:
             return False
-        row.note(LeaseTaken(self._lease(), self._clock()))
-        self.has_lease = True
+        self.lease.claim(ahead=self._events_read_ahead())
         saved = await self.save()
-        if not self._holds_lease():
-            self.has_lease, self.gate.lease_trusted_until = False, math.inf
-        row.holds_lease = self.has_lease
-        return saved and self.has_lease
-
-    @property
-    def is_sure_of_lease(self) -> bool:
-        """After a write that failed, `has_lease` is only a claim. It is renewed and released, in case it has landed."""
-        return self.has_lease and math.isfinite(self.gate.lease_trusted_until)
+        self.lease.check_claim()
+        return saved and self.lease.is_claimed
 
     def call_parked_events(self, *, until: float) -> None:
         """Under the lease. They start up to this time on the event loop's clock, or for as long as the run goes on."""
-        if self.must_yield:
+        if self.lease.is_wanted_by_another:
             return
         ready, outcomes, now = self.lanes.ready, self.outcomes, self.gate.now
         ready.has_time_for_parked = lambda: outcomes.goes_on or now() < until
@@ -245,14 +237,10 @@ class Work:
         self.outcomes.goes_on = False
         ready.has_time_for_parked, ready.has_time_for_slow = None, lambda: False
 
-    @property
-    def must_yield(self) -> bool:
-        return self.row.progress.backlog.is_wanted_by_another(self.process, self._clock())
-
     async def release_lease(self) -> None:
         """With the next save. All that was done under it is written first, or the next holder would repeat that."""
         self._call_no_parked_events()
-        if not self.has_lease:
+        if not self.lease.is_claimed:
             return
         self.recorder.collect()
         if self.row.backlog.needs_several_transactions and not await self.save():
@@ -263,17 +251,11 @@ class Work:
         else:
             is_searched = not (self.row.progress.crashes.is_searched("backlog") or self.lanes.has_ready)
         is_searched &= not self.gate.stop_reason
-        changes = self.row.backlog.changes_known
-        self.row.note(LeaseReleased(self.process, self._next_due(), changes, is_searched))
-        self.has_lease = False
+        self.lease.release(next_due=self._next_due(), is_searched=is_searched)
 
-    def _lease(self) -> Lease:
-        ahead = 0 if self.calling.has_overdue_call else self.read_ahead.prune()  # Then an operator should see them.
-        return Lease(process=self.process, until=self._clock() + LEASE_SECONDS, ahead=ahead)
-
-    def _holds_lease(self) -> bool:
-        lease = self.row.progress.backlog.lease
-        return lease is not None and lease.process == self.process and not self.row.backlog.is_spoilt
+    def _events_read_ahead(self) -> int:
+        """Behind an overdue call they count as parked, so that an operator sees them."""
+        return 0 if self.calling.has_overdue_call else self.read_ahead.prune()
 
     # Running.
 
@@ -342,7 +324,7 @@ class Work:
             if now() < self.gate.end or not self.gate.is_in_invocation:
                 await self.save()
             elif self.row.has_news:
-                self.has_lease = False
+                self.lease.let_lapse()
                 await self.save()
             looked_at = now()
 
