@@ -186,7 +186,7 @@ class Deadlines:
         referee, group = self.referee, self.world.release.group
         since = max(self._parked_at[oldest], self._changed_at)
         yield Duty("events_parked", f"{oldest} is parked", since, settings.max_hold)
-        if "timer" in self.world.disabled and not referee.blocking:
+        if "timer" in self.world.disabled and not referee.order.blocking:
             its_group = [each for each in self.world.stream.records[oldest.partition] if group(each) == group(oldest)]
             since = max([since, *(call.ended for record in its_group for call in referee.calls[record])])
             overdue = max(settings.max_hold, _TIMER_IS_SILENT)

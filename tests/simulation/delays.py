@@ -63,8 +63,17 @@ class Delays:
         if seconds >= self.storm.function_timeout / 3:
             self._pause(partition, pause)
         stored = self.referee.stored(partition)
-        if stored.parked and stored.row.hold and stored.row.hold.reason == "regrouped":
+        if self._parked_by_other_rules(stored) and stored.row.hold and stored.row.hold.reason == "regrouped":
             self._comes_again_at[partition] = self.now() + pause
+
+    def _parked_by_other_rules(self, stored):
+        """The records that this deployment would not have parked, or would have put in another lane."""
+        release = self.world.release
+        return [
+            record
+            for record, group in stored.parked.items()
+            if release.holds_partition(record) or (not record.key and group != release.group(record))
+        ]
 
     def saved_ran(self, partition, seconds):
         """The timer's time is shorter, and its next tick may be on another instance, which waits anew."""
@@ -152,12 +161,14 @@ class Delays:
     def _healthy(self, partition, waiting, waiting_groups):
         """The first unsettled record of each lane, unless it is sick, its group waits or a letter blocks it."""
         referee, release, firsts = self.referee, self.world.release, {}
-        for record in [*filter(referee.letter_id, referee.blocking), *referee.unsettled()]:
+        for record in [*filter(referee.letter_id, referee.order.blocking), *referee.unsettled()]:
             if record.partition == partition:
                 firsts.setdefault(release.lane(record), record)
         return [
             record
             for record in firsts.values()
-            if not (record in waiting or self._group(record, release) in waiting_groups or record in referee.blocking)
+            if not (
+                record in waiting or self._group(record, release) in waiting_groups or record in referee.order.blocking
+            )
             if not self.world.sink.outage_for(record.customer)
         ]

@@ -78,8 +78,15 @@ class Expiry:
         """A trigger that is on, and has held a batch, gets a twelfth of the retention to save that itself."""
         row = self.world.referee.stored(partition).row
         behind_copies = any(each["held"] for each in self._rows("orders.saved") if each["partition_id"] == partition)
-        has_held = behind_copies or (row and row.waiting_since)
+        has_held = (behind_copies or (row and row.waiting_since)) and self._trigger_has_left_some(partition)
         return self.hub.retention / 12 if has_held and not self.world.azure.switch.flag else 0
+
+    def _trigger_has_left_some(self, partition):
+        """Whether it was given a record that storage has neither as settled nor as parked."""
+        referee = self.world.referee
+        stored = referee.stored(partition)
+        given = (record for record in self.world.stream.records[partition] if record in referee.delivered)
+        return any(not (stored.is_settled(record) or stored.is_parked(record)) for record in given)
 
     def _rows(self, collection):
         return [_parsed(row.data) for key, row in self.world.azure.table.rows.items() if key[0] == collection]

@@ -61,12 +61,10 @@ class Delivery(Tick):
     def _has_given_way(self):
         """To the other of two owners, which may be between two deliveries of its batch."""
         row = self.referee.stored(self.partition).row
-        return (
-            self.after_new_owner
-            and not self.acknowledged
-            and row
-            and row.owner != self.process.instance.consumer.process
-        )
+        if self.acknowledged or not (self.after_new_owner and row):
+            return False
+        others = {each.process for each in self.referee.deliveries if each.partition == self.partition} - {self.process}
+        return any(row.owner == each.instance.consumer.process for each in others)
 
 
 @dataclass(eq=False)

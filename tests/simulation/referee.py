@@ -1,6 +1,6 @@
 """Watches a run from outside, and holds it to the six promises.
 
-This file judges loss, order and repeats. `delays`, `blame`, `trips`, `deadlines` and `erasures` judge the rest.
+This file judges loss and repeats. `order`, `delays`, `blame`, `trips`, `deadlines` and `erasures` judge the rest.
 """
 
 import base64
@@ -20,12 +20,12 @@ from tests.simulation.delays import PROBE_SECONDS, Delays
 from tests.simulation.erasures import Erasures
 from tests.simulation.expiry import Expiry
 from tests.simulation.invocations import ATTEMPTS, Call, Delivery, Tick, outcome_of
+from tests.simulation.order import Order
 from tests.simulation.outliving import Outliving
 from tests.simulation.stored import PARTITION, Stored
 from tests.simulation.trips import Trips
 
 _invocation = contextvars.ContextVar("invocation")
-_LEASE_SLACK = 10  # A lease that cannot be renewed outlasts a call of this many seconds, on the worst clocks.
 _NEWS_SECONDS = 2  # Within which, the manual says, the timer and the trigger learn of each other's `dedupe` values.
 FEW_GROUPS = 5  # So many may wait, and it is no outage of the whole sink.
 _LATEST_GROUPS = 100
@@ -62,14 +62,13 @@ class Referee:
         self.interruptions = [-math.inf]
         """When Azure failed, a process died, a partition changed owner, the circuit moved or the operator acted."""
         self.disturbed_at = -math.inf
-        self.letters, self.blocking = set(), set()
+        self.letters = set()
         self.skipped, self.discarded = set(), set()
-        self.given_up = set()  # Expired with no copy, and overtaken. A trigger that still has one may yet park it.
         self._met_outage = {}  # The records that have since their latest success, as an ordered set.
         self._unsettled, self._at_risk, self._stored = [], [], {}
         self.expiry, self.delays, self.blame = Expiry(world), Delays(self), Blame(self)
         self.trips, self.deadlines, self.erasures = Trips(self), Deadlines(self), Erasures(self)
-        self.outliving = Outliving(self)
+        self.order, self.outliving = Order(self), Outliving(self)
 
     def require(self, promise, holds, otherwise, check=""):
         if not holds:
@@ -94,9 +93,9 @@ class Referee:
         return None
 
     def settled(self, record):
-        return bool(self._is_done(record) or self.letter_id(record) or self.expiry.excuses(record))
+        return bool(self.is_done(record) or self.letter_id(record) or self.expiry.excuses(record))
 
-    def _is_done(self, record):
+    def is_done(self, record):
         """Whether nothing need be kept of it."""
         return record in self.handled or self._is_removed(record) or self._handled_twins(record)
 
@@ -119,7 +118,7 @@ class Referee:
         if self.expiry.excuses(record) and calls[-1].ended < self.now() - PROBE_SECONDS:
             return False  # Until then, the host may still have had it in hand.
         # A repeat or a duplicate can meet an outage too.
-        return not (self._is_done(record) and self.stored(record.partition).is_settled(record))
+        return not (self.is_done(record) and self.stored(record.partition).is_settled(record))
 
     def processes_with_hanging_call(self, seconds):
         """Those in which a call has outlived its invocation, and has lasted this long."""
@@ -130,7 +129,7 @@ class Referee:
         """Whether more than five groups wait, and most of the latest do or most customers' destination is down."""
         group = self.world.release.group
         latest = list(dict.fromkeys(group(record) or record for record in reversed(self._arrived)))[:_LATEST_GROUPS]
-        being_skipped = {group(record) for record in self.skipped if not self.settled(record)}
+        being_skipped = {group(record) for record in self.skipped if self.stored(record.partition).is_parked(record)}
         still_parked = being_skipped.intersection(map(group, self._met_outage))  # Until their last event is a letter.
         down = ({group(record) or record for record in waiting} | still_parked).intersection(latest)
         return len(down) > FEW_GROUPS and max(len(down) / len(latest), self.world.sink.share_that_is_down()) > 1 / 2
@@ -152,16 +151,10 @@ class Referee:
             if not self._is_only_saved(record):
                 self.acknowledged_at.setdefault(record, self.now())
         self._at_risk += records
-        self.given_up.update(filter(self._is_parked_late, filter(self.expiry.excuses, records)))
+        self.order.acknowledged(records)
         self.expiry.protect(events)
         self.deadlines.acknowledged(records)
         self.look_for_losses()
-
-    def _is_parked_late(self, record):
-        """Whether a later event of its partition was parked first."""
-        parked = list(self.stored(record.partition).parked)
-        ahead = parked[: parked.index(record)] if record in parked else []
-        return any(each.event.sequence_number > record.event.sequence_number for each in ahead)
 
     def _is_only_saved(self, record):
         """Its delivery is then still to come."""
@@ -256,7 +249,7 @@ class Referee:
         self.outliving.starting(call)
         for record in call.records:
             self._arrived.setdefault(record)
-            self._check_order(call, record)
+            self.order.starting(call, record)
             self._check_repeat(call, record)
 
     def _ended(self, call):
@@ -273,25 +266,6 @@ class Referee:
         self.delays.called(call)
         self.trips.called(call)
 
-    def _check_order(self, call, record):
-        lane, records = call.release.lane, self.stream.records[record.partition]
-        its_lane = lane(record)
-        before = [each for each in records[: records.index(record)] if lane(each) == its_lane]
-        earlier = [each for each in before if each not in self.handled and each not in call.records]
-        self.given_up.update(filter(self.expiry.excuses, earlier))
-        overtaken = [each for each in earlier if not (each in self.given_up or self.settled(each))]
-        self.require(3, not overtaken, f"{record} overtook {overtaken}")
-        letters = list(filter(self._blocks, before))
-        self.require(3, not letters, f"{record} overtook the dead letters {letters}, though order is strict")
-        beside = [
-            other
-            for running in self.running
-            if not self._may_overlap(call, running)
-            for other in running.records
-            if other.partition == record.partition and lane(other) == its_lane
-        ]
-        self.require(3, not beside, f"{record} started while {beside} ran")
-
     def _check_repeat(self, call, record):
         invocation = call.invocation
         excused = invocation.after_new_owner or invocation.overlapped
@@ -299,29 +273,16 @@ class Referee:
         self.require(5, excused or not repeated, f"{record} was recorded, and is repeated")
         for earlier in [record] if record in self.handled else self._handled_twins(record):
             explained = self.delays.was_interrupted(since=self.handled[earlier])
-            explained |= earlier is not record and self._is_too_recent_to_know(earlier, call)
+            explained |= earlier is not record and self._is_too_recent_to_know(earlier, record, call)
             why = f"{record} is handled again after {earlier}, though nothing has gone wrong"
             self.require(5, explained, why, "repeat")
 
-    def _is_too_recent_to_know(self, twin, call):
-        """Whether one of the timer and the trigger makes this call, and the other has only just handled its twin."""
+    def _is_too_recent_to_know(self, twin, record, call):
+        """Whether the timer and the trigger have each called one of two lanes' twins, the one just after the other."""
+        if call.release.lane(twin) == call.release.lane(record):
+            return False
         successes = [each for each in self.calls[twin] if each.outcome == "handled"]
         return any(each.by_timer != call.by_timer and call.began - each.ended < _NEWS_SECONDS for each in successes)
-
-    def _blocks(self, record):
-        """Whether it is a dead letter that its key must wait behind."""
-        return record in self.blocking and record.key and not (record in self.skipped or self._is_done(record))
-
-    def _may_overlap(self, call, running):
-        """Nothing can stop a call under way in a process that has lost its partition, or is cut off from its lease."""
-        theirs = running.invocation
-        if theirs.process.dead:
-            return True
-        if running.parked and running.met_a_fault and self.now() - running.began > _LEASE_SLACK:
-            return True
-        two_owners = any(each.invocation.overlapped and not each.began_parked for each in (call, running))
-        by_timer = call.parked and call.by_timer  # It may run in the former owner's process.
-        return two_owners and (by_timer or theirs.process is not call.invocation.process)
 
     def wrote(self, process, collection, key):
         if collection.startswith(PARTITION):
@@ -351,7 +312,7 @@ class Referee:
         records = self.stream.by_id[letter["id"]]
         self.world.trace(f"a dead letter of {records}: {letter['reason']}")
         if process.settings.order == "strict" and letter["reason"] != "skipped":
-            self.blocking.update(records)
+            self.order.blocking.update(records)
         self.blame.judge(letter, records, process)
         self.deadlines.lettered(letter, records)
 
@@ -378,7 +339,7 @@ class Referee:
         queued = {letter["id"]: letter for letter in map(json.loads, azure.queue.messages.values())}
         for record in self.stream:
             self.require(2, self.settled(record), f"{record} ({record.kind}) was never settled")
-            if (letter_id := self.letter_id(record)) and not self._is_done(record):
+            if (letter_id := self.letter_id(record)) and not self.is_done(record):
                 letter = queued.get(letter_id, {})
                 whole = json.loads(azure.blobs.blobs.get(letter["blob"], "{}")) if "blob" in letter else letter
                 sent = record.body if letter_id == record.id else record.event.body

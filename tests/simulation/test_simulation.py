@@ -8,6 +8,7 @@ from resilience.consumer.delivery import Delivery
 from resilience.consumer.gate import PartitionGate
 from resilience.consumer.outcomes import PartitionOutcomes
 from resilience.consumer.patience import Patience
+from resilience.consumer.predecessors import Predecessors
 from resilience.consumer.recorder import Recorder
 from resilience.consumer.runs import Runs
 from resilience.consumer.saved import Copies
@@ -149,6 +150,10 @@ def neighbours_always_work(outcomes, item, evidence=PartitionOutcomes.evidence):
     return known._replace(neighbours_worked_at=known.now)
 
 
+async def holding_behind_any_parked_event(predecessors, first, work):
+    return "ParkedFirst" if work.row.backlog.segments else None
+
+
 def spell(*names, **more):
     return QUIET | {"spells": names, "customers": 6, "sickness": "reported"} | more
 
@@ -194,6 +199,13 @@ BUGS = {
         lambda _: None,
     ),
     "parking nothing": ("2 (delay)", spell("sick key"), Runs, "_can_park", lambda *_: False),
+    "holding batches for a deployment that never was": (
+        "2 (delay)",
+        spell("sick key", read_ahead=0),
+        Predecessors,
+        "_left_under_another_key",
+        holding_behind_any_parked_event,
+    ),
     "probing every other minute": ("2 (probe)", spell("sick key"), decide, "pause_before_next_call", lambda *_: 90),
     "tripping for one parked key": (
         "4 (false trip)",
