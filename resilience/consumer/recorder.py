@@ -159,8 +159,7 @@ class Recorder:
 
     def end_successes_in_a_row(self) -> None:
         self.collect()
-        if self.row.progress.counts.in_a_row:
-            self.row.note(facts.FirstCallFailed())
+        self._count((), None, failed_first_call=True)
 
     async def _count_letter(self, failed: Failed) -> None:
         circuit, rejected = self.gate.circuit, failed.decision.failure.reason == "rejected"
@@ -214,7 +213,7 @@ class Recorder:
         fields = {"partition": self.row.progress.partition_id, "action": action, "error": error_summary(error)}
         telemetry.log(logging.WARNING, "storage_failed", self.pipeline, **fields)
 
-    def _count(self, items: Sequence[Item], newest: Event, **what: Any) -> None:
+    def _count(self, items: Sequence[Item], newest: Event | None, **what: Any) -> None:
         settings = self.settings
         count = Count(
             epoch=self.gate.epoch,
@@ -225,7 +224,7 @@ class Recorder:
             grace=settings.outage_grace,
             **what,
         )
-        arrival = Arrival(newest.enqueued_time.timestamp(), newest.sequence_number, newest.record or 0)
+        arrival = newest and Arrival(newest.enqueued_time.timestamp(), newest.sequence_number, newest.record or 0)
         self.row.note(facts.Counted(count._replace(position=arrival)))
         self.breaker.count(self.row, count)
 

@@ -17,7 +17,7 @@ _TIME = itemgetter(1)
 
 
 class Count(NamedTuple):
-    """Some handled events, or one failure."""
+    """Some handled events, one failure, or the end of some successes in a row."""
 
     epoch: int
     at: float
@@ -30,6 +30,8 @@ class Count(NamedTuple):
     handled: int = 0
     retried: int = 0
     """How many of those had failed before. Their success does not show that a first call would succeed."""
+    failed_first_call: bool = False
+    """Whether it only says that a first call has met an outage. That ends the successes in a row."""
     error: str | None = None
     amid_successes: bool = False
     """Whether a later event was handled first, so that this failure is no part of a run."""
@@ -78,7 +80,7 @@ class FailureCounts(Frozen):
     outage_spread_at: float = 0
     """When it last made a group begin to wait. If it spreads after a lull, it counts as a new outage."""
     in_a_row: int = 0
-    """First calls that have succeeded since one last met an outage."""
+    """First calls that have succeeded since one last met an outage. A total starts again from 0."""
     worked_at: float = 0
     """When one of those was last the twentieth, or a later one."""
     recent_failures: float = 0
@@ -113,6 +115,8 @@ class FailureCounts(Frozen):
         """A count from before the last resume changes nothing."""
         if count.epoch != self.epoch:
             return self
+        if count.failed_first_call:
+            return self.replace(in_a_row=0)
         if count.error is None:
             return self._plus_successes(count)
         counts = self._plus_failure(count, count.error)
@@ -212,7 +216,6 @@ def total(partitions: Iterable[FailureCounts], epoch: int, since: float, grace: 
         outage=(max(min(starts), last_success), max(last for _, last in outages)) if outages else None,
         outage_calls=sum(each.outage_calls for each in failing),
         outage_spread_at=spread_at,
-        in_a_row=max((each.in_a_row for each in current), default=0),
         worked_at=max((each.worked_at for each in current), default=0),
         recent_failures=sum(each.recent_failures for each in active),
         recent_events=sum(each.recent_events for each in active),

@@ -205,14 +205,6 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class FirstCallFailed:
-    """An event's first call has met an outage. That ends the successes in a row, even if its next attempt succeeds."""
-
-    def apply(self, progress: Progress) -> Progress:
-        return progress.replace(counts=progress.counts.replace(in_a_row=0))
-
-
-@dataclass(frozen=True)
 class EventCrashed:
     """An event has become a `crashed` dead letter."""
 

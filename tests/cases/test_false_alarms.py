@@ -118,6 +118,29 @@ async def test_first_calls_that_fail_show_that_the_sink_is_unwell_though_the_nex
     await app.assert_whole()
 
 
+@pytest.mark.parametrize("partitions", [1, 2], ids=["one partition", "beside a quiet partition"])
+@virtual
+async def test_successes_from_before_the_sink_fell_ill_do_not_show_that_it_works(partitions):
+    """After a healthy minute, half of all calls fail at random, and one event is unlucky for five minutes."""
+    chance = random.Random(3)
+
+    def answer(body):
+        is_unlucky = body.get("unlucky") and app.now() < 360
+        return 503 if is_unlucky or (app.now() > 60 and chance.random() < 0.5) else 200
+
+    app = App(answer, order="none", partitions=partitions)
+    async with app.running():
+        for number in range(200):
+            app.send(f"key {number}")
+        await asyncio.sleep(61)
+        app.send(None, unlucky=True)
+        for _ in range(300):
+            app.send(None)
+            await asyncio.sleep(1)
+        await app.until_all_handled(within=HOUR)
+    await app.assert_whole()
+
+
 @pytest.mark.parametrize("park_by", [None, tenant], ids=["no group", "one tenant"])
 @virtual
 async def test_events_that_succeed_only_when_tried_again_do_not_show_that_the_sink_works(park_by):
