@@ -224,7 +224,7 @@ class Recorder:
             grace=settings.outage_grace,
             **what,
         )
-        arrival = newest and Arrival(newest.enqueued_time.timestamp(), newest.sequence_number, newest.record or 0)
+        arrival = _arrival_of(newest) if newest else None
         self.row.note(facts.Counted(count._replace(position=arrival)))
         self.breaker.count(self.row, count)
 
@@ -233,6 +233,10 @@ class Recorder:
             await self.breaker.review(self.gate.circuit, self.row)
         except Exception as error:
             self.gate.stop(Cause.STORAGE, f"the failures cannot be counted: {error_summary(error)}")
+
+
+def _arrival_of(event: Event) -> Arrival:
+    return Arrival(event.enqueued_time.timestamp(), event.sequence_number, event.record or 0)
 
 
 def _place_of_newest(done: Sequence[tuple[Item, Event]]) -> int:
