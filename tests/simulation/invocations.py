@@ -52,7 +52,7 @@ class Delivery(Tick):
             unrecorded = [
                 record
                 for record in self.handled
-                if not (stored.is_settled(record) or (goes_on and stored.is_parked(record)))
+                if not (stored.is_settled(record) or (goes_on and stored.is_in_backlog(record)))
             ]
             why = f"{unrecorded} were handled, but are not recorded as settled"
             referee.require(5, not unrecorded, why, "recorded")

@@ -84,9 +84,11 @@ class Stored:
     def is_parked(self, record):
         return record in self.parked
 
+    def is_in_backlog(self, record):
+        """Parked, or listed without the body that an erasure has taken."""
+        return self.is_parked(record) or position_at(record.event.sequence_number, record.number) in self._bodiless
+
     def is_settled(self, record):
-        if not self.row or self.is_parked(record):
-            return False
-        if position_at(record.event.sequence_number, record.number) in self._bodiless:
+        if not self.row or self.is_in_backlog(record):
             return False
         return self.row.settled.has(record.event.sequence_number, record.number)
